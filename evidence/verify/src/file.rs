@@ -1,4 +1,4 @@
-//! The names of a release's files. `xtask` compiles this file too, so it uses no other.
+//! The names of a release's files.
 
 pub const LIST: &str = "SHA256SUMS";
 pub const SIGNATURE: &str = "SHA256SUMS.sig";

@@ -107,10 +107,52 @@ fn developer_id(name: &str, signature: &Signature<'_>, root: &Root) -> Result<Op
     ensure!(signature.has_hardened_runtime(), "it lacks the hardened runtime");
     let expected: &[&str] =
         if [PROBE, LAUNCHER].contains(&name) { &INJECTION_ENTITLEMENTS } else { &[] };
-    let mut found = signature.entitlements()?;
-    found.sort();
-    ensure!(found == expected, "its entitlements are {found:?}, not {expected:?}");
+    check_entitlements(signature, expected)?;
+    // macOS keeps a user's grants, such as those of the keychain, under the team and this name.
+    let (found, expected) = (signature.identifier()?, identifier(name));
+    ensure!(found == expected, "its identifier is {found:?}, not {expected:?}");
     Ok(Some(developer_id))
+}
+
+fn identifier(name: &str) -> &str {
+    if name.ends_with(".dylib") { "libshimyard" } else { name.trim_start_matches("bin/") }
+}
+
+/// Fails unless it has the sorted keys `expected`, each of them `true`, and no others.
+fn check_entitlements(signature: &Signature<'_>, expected: &[&str]) -> Result<()> {
+    let mut keys = signature.entitlement_keys()?;
+    keys.sort();
+    let found = Vec::from_iter(keys.iter().map(|(key, _)| key.as_str()));
+    ensure!(found == expected, "its entitlements are {found:?}, not {expected:?}");
+    for (key, is_true) in &keys {
+        ensure!(*is_true, "its entitlement {key} is not true");
+    }
+    // Our signer, like Apple's, repeats a program's entitlements in DER, which macOS prefers.
+    if let Some(der) = signature.der_entitlements() {
+        ensure!(!expected.is_empty(), "it has entitlements in DER, and should have none");
+        ensure!(
+            Some(der) == der_of(expected).as_deref(),
+            "its entitlements in DER are not {expected:?}"
+        );
+    }
+    Ok(())
+}
+
+/// The one encoding of sorted `keys` that are all `true`. `None` if it takes over 127 bytes.
+fn der_of(keys: &[&str]) -> Option<Vec<u8>> {
+    const PLIST: u8 = 0x70;
+    const DICTIONARY: u8 = 0xb0;
+    const ENTRY: u8 = 0x30;
+    const KEY: u8 = 0x0c;
+    const VERSION_1: &[u8] = &[0x02, 1, 1];
+    const TRUE: &[u8] = &[0x01, 1, 0xff];
+    let value = |tag: u8, contents: &[u8]| {
+        let length = u8::try_from(contents.len()).ok().filter(|length| *length < 0x80)?;
+        Some([&[tag, length], contents].concat())
+    };
+    let entry = |key: &&str| value(ENTRY, &[&value(KEY, key.as_bytes())?, TRUE].concat());
+    let entries = keys.iter().map(entry).collect::<Option<Vec<_>>>()?;
+    value(PLIST, &[VERSION_1, &value(DICTIONARY, &entries.concat())?].concat())
 }
 
 /// Apple's account of a submission.

@@ -114,9 +114,21 @@ impl<'a> Signature<'a> {
 
     /// The entitlements whose value is `true`.
     pub fn entitlements(&self) -> Result<Vec<String>> {
+        let keys = self.entitlement_keys()?.into_iter();
+        Ok(keys.filter_map(|(key, is_true)| is_true.then_some(key)).collect())
+    }
+
+    /// Every entitlement, and whether its value is `true`. A string or a list can grant as much.
+    pub fn entitlement_keys(&self) -> Result<Vec<(String, bool)>> {
         let Some(blob) = self.blob(macho::CSSLOT_ENTITLEMENTS) else { return Ok(Vec::new()) };
-        true_keys(blob.contents())
-            .map_err(|error| Error::new(format!("its entitlements are malformed: {error}")))
+        outer_keys(blob.contents())
+            .map_err(|error| Error::new(format!("its entitlements are malformed: {error}")))?
+            .ok_or_else(|| Error::new("its entitlements are not a dictionary in XML"))
+    }
+
+    /// A second statement of the entitlements, which need not agree with the XML.
+    pub fn der_entitlements(&self) -> Option<&'a [u8]> {
+        Some(self.blob(macho::CSSLOT_DER_ENTITLEMENTS)?.contents())
     }
 
     pub(crate) fn check_hashes(&self) -> Result<()> {
@@ -174,20 +186,26 @@ impl<'a> Signature<'a> {
     }
 }
 
-/// The keys of a property list's outer dictionary whose value is `<true/>`.
-fn true_keys(plist: &[u8]) -> quick_xml::Result<Vec<String>> {
+/// The keys of a property list's outer dictionary, if it has one, and whether each is `<true/>`.
+fn outer_keys(plist: &[u8]) -> quick_xml::Result<Option<Vec<(String, bool)>>> {
     let mut reader = quick_xml::Reader::from_reader(plist);
     reader.config_mut().expand_empty_elements = true;
-    let (mut keys, mut key, mut is_inside) = (Vec::new(), None, false);
+    let (mut keys, mut is_after_key, mut is_inside) = (Vec::new(), false, false);
     loop {
         match reader.read_event()? {
-            Event::Eof => return Ok(keys),
+            Event::Eof => return Ok(is_inside.then_some(keys)),
             Event::Start(tag) => match tag.name().0 {
                 "plist" => {}
                 "dict" if !is_inside => is_inside = true,
-                "key" => key = Some(reader.read_text(tag.name())?.to_string()),
+                "key" => {
+                    keys.push((reader.read_text(tag.name())?.to_string(), false));
+                    is_after_key = true;
+                }
                 value => {
-                    keys.extend(key.take().filter(|_| value == "true"));
+                    if is_after_key && let Some((_, is_true)) = keys.last_mut() {
+                        *is_true = value == "true";
+                    }
+                    is_after_key = false;
                     reader.read_to_end(tag.name())?;
                 }
             },
@@ -201,7 +219,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_true_value_of_the_outer_dictionary_is_an_entitlement() {
+    fn every_key_of_the_outer_dictionary_is_an_entitlement_and_no_other() {
         let plist = br#"<?xml version="1.0" encoding="UTF-8"?>
             <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "PropertyList-1.0.dtd">
             <plist version="1.0"><dict>
@@ -212,6 +230,9 @@ mod tests {
                 <key>list</key><array><true/></array>
                 <key>long-form</key><true></true>
             </dict></plist>"#;
-        assert_eq!(true_keys(plist).unwrap(), ["on", "long-form"]);
+        let keys =
+            [("on", true), ("off", false), ("outer", false), ("list", false), ("long-form", true)];
+        assert_eq!(outer_keys(plist).unwrap().unwrap(), keys.map(|(key, on)| (key.into(), on)));
+        assert_eq!(outer_keys(b"bplist00").unwrap(), None);
     }
 }

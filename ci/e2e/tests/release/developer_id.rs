@@ -7,11 +7,13 @@ use std::path::Path;
 use assert_cmd::Command;
 use shimyard_e2e::release::{Fixture, MAC, VERSION};
 use shimyard_e2e::{once_per_run, program};
+use shimyard_macho::INJECTION_ENTITLEMENTS;
+use shimyard_plumbing::Sha256;
 use shimyard_testbed::apple::{Authority, Codesign, Flaw, Leaf};
 
 use crate::fixture::{
-    ROOT, apple, bare_pack_signed, copy, json, output, refuses, repack, restate, shell, text,
-    verify,
+    ROOT, apple, bare_pack_signed, copy, fails_with, json, output, refuses, repack, restate, shell,
+    text, verify,
 };
 
 /// A signed and notarized release, of which only the Mac's archive was downloaded.
@@ -142,5 +144,59 @@ fn the_certificate_must_be_the_teams_developer_id_as_of_the_timestamp() {
     ] {
         let codesign = Codesign { leaf, days_ago, flaw: None };
         refuses(&mut verify_after(&release, &authority, codesign), 1, cause);
+    }
+}
+
+/// Changes the part of a signature that starts with `magic`, and its hash in the code directory.
+fn with_part(file: &[u8], magic: u32, change: impl FnOnce(&mut [u8])) -> Vec<u8> {
+    let (mut file, start) = (file.to_vec(), last(file, &magic.to_be_bytes()));
+    let length = u32::from_be_bytes(*file[start + 4..].first_chunk().unwrap());
+    let part = start..start + length as usize;
+    let slot = last(&file, &Sha256::of(&file[part.clone()]).0);
+    change(&mut file[start + 8..part.end]);
+    let hash = Sha256::of(&file[part]).0;
+    file[slot..slot + hash.len()].copy_from_slice(&hash);
+    file
+}
+
+fn last(file: &[u8], bytes: &[u8]) -> usize {
+    file.windows(bytes.len()).rposition(|it| it == bytes).unwrap()
+}
+
+#[test]
+fn other_entitlements_in_either_form_or_another_identifier_fail() {
+    const XML: u32 = 0xfade_7171;
+    const DER: u32 = 0xfade_7172;
+    let (release, authority) = signed();
+    let probe = fs_err::read(release.at("signed/kit/metal-probe")).unwrap();
+    let with_xml = |xml: &str| {
+        with_part(&probe, XML, |part| {
+            part.fill(b' ');
+            part[..xml.len()].copy_from_slice(xml.as_bytes());
+        })
+    };
+    let with_keys = |keys: &str| with_xml(&format!("<plist><dict>{keys}</dict></plist>"));
+    let both = INJECTION_ENTITLEMENTS.map(|key| format!("<key>{key}</key><true/>")).concat();
+    let added = format!("{both}<key>groups</key><array><string>a</string></array>");
+    let other_der = with_part(&probe, DER, |der| der[last(der, b"disable")] = b'D');
+    let mut renamed = fs_err::read(release.at("signed/shimyard")).unwrap();
+    let directory = last(&renamed, &0xfade_0c02_u32.to_be_bytes());
+    let identifier = u32::from_be_bytes(*renamed[directory + 20..].first_chunk().unwrap());
+    renamed[directory + identifier as usize] = b'S';
+
+    let (tool, program) = ("kit/metal-probe", "bin/shimyard");
+    for (path, code, cause) in [
+        (tool, with_keys(&added), r#"validation", "groups"], not ["#),
+        (tool, with_keys(&both.replace("true", "false")), "variables is not true"),
+        (tool, other_der, "its entitlements in DER are not ["),
+        (program, with_keys("<key>a</key><string>b</string>"), r#"are ["a"], not []"#),
+        (program, with_keys(""), "it has entitlements in DER, and should have none"),
+        (program, with_xml("bplist00"), "its entitlements are not a dictionary"),
+        (program, renamed, r#"its identifier is "Shimyard", not "shimyard""#),
+    ] {
+        let code = Codesign::SOUND.sign(&authority, &code).unwrap();
+        let replace = |top: &Path| fs_err::write(top.join(path), code).unwrap();
+        let top = format!("shimyard-{VERSION}-{MAC}");
+        fails_with(&release, &[ROOT], cause, || repack(&release, &top, replace));
     }
 }
