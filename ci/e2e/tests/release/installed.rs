@@ -92,6 +92,9 @@ fn a_keg_laid_out_as_the_formula_says_is_held_to_the_macs_archive() {
         output(&mut verify_at(&release, "keg")).contains(&format!("libexec matches {archive}"))
     );
 
+    shell(&release, "cp linux brew/bin/metal-unlock");
+    differs(&release, "brew", &["brew/bin/metal-unlock does not lead to"]);
+
     shell(&release, "cd keg; echo >>libexec/bin/shimyard; rm LICENSE bin/metal-probe");
     let lines = [
         "libexec/bin/shimyard has changed",
@@ -99,4 +102,51 @@ fn a_keg_laid_out_as_the_formula_says_is_held_to_the_macs_archive() {
         "bin/metal-probe is missing",
     ];
     differs(&release, "keg", &lines);
+}
+
+#[test]
+fn a_program_beside_a_lone_kit_is_said_to_be_unchecked_and_a_link_there_fails() {
+    let release = packed();
+    shell(&release, &format!("{INSTALL} --kit-only; rm dist/*-evidence-* dist/*{MAC}*"));
+    verify_at(&release, "local").assert().success().stderr("");
+
+    shell(&release, "mkdir -p local/bin; cp linux local/bin/shimyard");
+    let passed = verify_at(&release, "local").assert().success();
+    let said = String::from_utf8_lossy(&passed.get_output().stderr);
+    assert!(said.contains("local/bin/shimyard was not checked"), "{said}");
+
+    shell(&release, "ln -sf ../../linux local/bin/shimyard");
+    differs(&release, "local", &["local/bin/shimyard does not lead to a program of this prefix"]);
+}
+
+/// A release, with its Mac's archive in `brew` as Homebrew lays it out.
+fn brewed() -> Fixture {
+    let (release, top) = (packed(), format!("shimyard-{VERSION}-{MAC}"));
+    shell(&release, "rm dist/*-evidence-* dist/*-kit-* dist/*linux*");
+    unpack(&release, &top);
+    let brew = format!(
+        "keg=Cellar/shimyard/1; mkdir -p brew/$keg/bin brew/$keg/libexec brew/bin brew/opt; cd brew
+         mv ../{top}/bin ../{top}/kit $keg/libexec; mv ../{top}/*LICENSE* $keg
+         ln -s ../$keg opt/shimyard
+         for file in bin/shimyard kit/metal-probe kit/metal-unlock; do
+             ln -s ../libexec/$file $keg/bin; ln -s ../$keg/bin/${{file#*/}} bin
+         done"
+    );
+    shell(&release, &brew);
+    release
+}
+
+#[test]
+fn the_programs_in_homebrews_prefix_must_lead_to_the_keg() {
+    let release = brewed();
+    assert_eq!(archives(&release, "brew").len(), 1);
+    shell(&release, "cd brew/bin; rm shimyard metal-unlock; cp ../../linux metal-unlock");
+    shell(&release, "cp linux brew/bin/shimyard");
+    let lines = ["brew/bin/metal-unlock does not lead to", "brew/bin/shimyard does not lead to"];
+    for path in ["brew", "brew/opt/shimyard"] {
+        differs(&release, path, &lines);
+    }
+    // As after `brew unlink`.
+    shell(&release, "rm brew/bin/*");
+    assert_eq!(archives(&release, "brew/opt/shimyard").len(), 1);
 }

@@ -8,10 +8,14 @@ use shimyard_plumbing::Problem;
 
 use crate::{Asset, KitManifest};
 
-/// Under a prefix of `install.sh`. It holds the links `program` and `kit`, and `versions`.
+/// Under a prefix of `install.sh`. It holds `versions` and the pointers.
 const ROOT: &str = "lib/shimyard";
+/// The links to the current versions.
+const POINTERS: [&str; 2] = ["program", "kit"];
 /// In a Homebrew keg. It holds the archive's `bin` and `kit`.
 const LIBEXEC: &str = "libexec";
+/// Under Homebrew's prefix. It leads to the current keg.
+const OPT: &str = "opt/shimyard";
 /// The links that `install.sh` makes under the prefix, and the files that they lead to.
 const COMPLETIONS: [(&str, &str); 3] = [
     ("share/bash-completion/completions/shimyard", "completions/shimyard.bash"),
@@ -37,6 +41,8 @@ pub(super) struct Folder {
 pub(super) struct Layout {
     pub(super) folders: Vec<Folder>,
     pub(super) links: Vec<Link>,
+    /// A `bin/shimyard` in a prefix where `install.sh` put only a kit.
+    pub(super) other_program: Option<PathBuf>,
 }
 
 /// A name by which the user reaches a file in one of the folders.
@@ -59,37 +65,59 @@ impl Layout {
 
     fn search(path: &Path) -> Result<Self> {
         let path = fs_err::canonicalize(path)?;
-        if path.join(ROOT).is_dir() {
-            return Self::of_prefix(&path);
-        }
         if path.ends_with(ROOT) {
-            return Self::of_prefix(&up(&path, 2));
+            return Self::of_installer(&up(&path, 2));
+        }
+        if let Some(this) = Self::of_prefix(&path)? {
+            return Ok(this);
         }
         let program = path.join(Asset::PROGRAM);
-        let top = if path.join(LIBEXEC).join(Asset::PROGRAM_KIT).is_dir() {
-            path.join(LIBEXEC)
+        if path.join(LIBEXEC).join(Asset::PROGRAM_KIT).is_dir() {
+            Self::of_folder(path.join(LIBEXEC))
         } else if program.is_symlink() && !path.join(Asset::PROGRAM_KIT).is_dir() {
-            up(&fs_err::canonicalize(program)?, 2)
+            let mut this = Self::of_folder(up(&fs_err::canonicalize(program)?, 2))?;
+            this.link_programs(&path, false);
+            Ok(this)
         } else if path.ends_with(Asset::PROGRAM) {
-            up(&path, 2)
+            Self::of_folder(up(&path, 2))
         } else if path.is_file() {
-            up(&path, 1)
+            Self::of_folder(up(&path, 1))
         } else {
-            path
-        };
-        let folder = Folder::around(top)?;
-        let mut this = Self::default();
-        if folder.kind == Kind::Homebrew {
-            let keg = up(&folder.path, 1);
-            this.link(&keg, Asset::PROGRAM, folder.path.join(Asset::PROGRAM), true);
-            this.link_tools(&keg, &folder.kit(), true);
+            Self::of_folder(path)
         }
-        this.folders.push(folder);
+    }
+
+    /// `None` unless `install.sh` or Homebrew has installed there.
+    fn of_prefix(prefix: &Path) -> Result<Option<Self>> {
+        if POINTERS.iter().any(|name| prefix.join(ROOT).join(name).symlink_metadata().is_ok()) {
+            return Self::of_installer(prefix).map(Some);
+        }
+        let libexec = prefix.join(OPT).join(LIBEXEC);
+        if !libexec.is_dir() {
+            return Ok(None);
+        }
+        let mut this = Self::of_folder(fs_err::canonicalize(libexec)?)?;
+        this.link_programs(prefix, false);
+        Ok(Some(this))
+    }
+
+    fn of_folder(path: PathBuf) -> Result<Self> {
+        let folder = Folder::around(path)?;
+        let keg = (folder.kind == Kind::Homebrew).then(|| up(&folder.path, 1));
+        let mut this = Self { folders: vec![folder], ..Self::default() };
+        if let Some(keg) = keg {
+            this.link_programs(&keg, true);
+            // A keg is PREFIX/Cellar/shimyard/VERSION. `brew unlink` takes the prefix's links away.
+            let prefix = up(&keg, 3);
+            if leads_to(&prefix.join(OPT), &keg) {
+                this.link_programs(&prefix, false);
+            }
+        }
         Ok(this)
     }
 
     /// `install.sh --kit-only` can put a second kit beside the program's own.
-    fn of_prefix(prefix: &Path) -> Result<Self> {
+    fn of_installer(prefix: &Path) -> Result<Self> {
         let (root, mut this) = (prefix.join(ROOT), Self::default());
         if root.join("program").symlink_metadata().is_ok() {
             let path = fs_err::canonicalize(root.join("program"))?;
@@ -98,6 +126,8 @@ impl Layout {
                 this.link(prefix, name, path.join(file), false);
             }
             this.folders.push(Folder { path, kind: Kind::Program });
+        } else if prefix.join(Asset::PROGRAM).symlink_metadata().is_ok() {
+            this.other_program = Some(prefix.join(Asset::PROGRAM));
         }
         let own = this.folders.first().map(Folder::kit);
         let kit = match (fs_err::canonicalize(root.join("kit")), &own) {
@@ -114,6 +144,16 @@ impl Layout {
         Ok(this)
     }
 
+    /// Holds the programs in the `bin` of `prefix` to the folders that were found.
+    fn link_programs(&mut self, prefix: &Path, is_required: bool) {
+        if let Some(folder) = self.folders.iter().find(|folder| folder.kind != Kind::Kit) {
+            self.link(prefix, Asset::PROGRAM, folder.path.join(Asset::PROGRAM), is_required);
+        }
+        if let Some(kit) = self.folders.last().map(Folder::kit) {
+            self.link_tools(prefix, &kit, is_required);
+        }
+    }
+
     fn link_tools(&mut self, prefix: &Path, kit: &Path, is_required: bool) {
         for tool in [PROBE, LAUNCHER] {
             self.link(&prefix.join("bin"), tool, kit.join(tool), is_required);
@@ -121,7 +161,10 @@ impl Layout {
     }
 
     fn link(&mut self, dir: &Path, name: &str, target: PathBuf, is_required: bool) {
-        self.links.push(Link { path: dir.join(name), target, is_required });
+        let path = dir.join(name);
+        if self.links.iter().all(|link| link.path != path) {
+            self.links.push(Link { path, target, is_required });
+        }
     }
 }
 
@@ -147,6 +190,10 @@ impl Folder {
             Kind::Program | Kind::Homebrew => self.path.join(Asset::PROGRAM_KIT),
         }
     }
+}
+
+fn leads_to(link: &Path, target: &Path) -> bool {
+    link.canonicalize().is_ok_and(|path| path == target)
 }
 
 fn up(path: &Path, levels: usize) -> PathBuf {

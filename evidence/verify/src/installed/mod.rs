@@ -31,7 +31,7 @@ pub struct Installed {
 
 /// Fails if a file of the installation at `path` is changed, missing or extra. It runs none of them.
 pub fn verify_installed(download: &Download, path: &Path) -> Result<Vec<Installed>> {
-    let Layout { folders, links } = Layout::find(path)?;
+    let Layout { folders, links, other_program } = Layout::find(path)?;
     let (mut copies, mut differences) = (Vec::new(), Vec::new());
     for folder in &folders {
         let (archive, expected) = expected(download, folder)?;
@@ -45,7 +45,17 @@ pub fn verify_installed(download: &Download, path: &Path) -> Result<Vec<Installe
         copies.push(Installed { path, archive, files: expected.len() });
     }
     differences.extend(links.iter().filter_map(check_link));
+    // Cargo's copy is a plain file. A link is what remains when `lib/shimyard/program` is removed.
+    if let Some(link) = other_program.as_ref().filter(|program| program.is_symlink()) {
+        differences.push(format!("{} does not lead to a program of this prefix", link.display()));
+    }
     if differences.is_empty() {
+        if let Some(program) = other_program {
+            shimyard_plumbing::eprint(&format!(
+                "warning: {} was not checked: install.sh put only the kit in that prefix.\n",
+                printable_line(&program.to_string_lossy())
+            ));
+        }
         return Ok(copies);
     }
     let mut lines = Vec::from_iter(differences.iter().take(MAX_SHOWN).map(|it| printable_line(it)));
