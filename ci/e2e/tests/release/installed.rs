@@ -93,7 +93,9 @@ fn a_keg_laid_out_as_the_formula_says_is_held_to_the_macs_archive() {
     );
 
     shell(&release, "cp linux brew/bin/metal-unlock");
-    differs(&release, "brew", &["brew/bin/metal-unlock does not lead to"]);
+    for path in ["brew", "brew/bin/shimyard"] {
+        differs(&release, path, &["brew/bin/metal-unlock does not lead to"]);
+    }
 
     shell(&release, "cd keg; echo >>libexec/bin/shimyard; rm LICENSE bin/metal-probe");
     let lines = [
@@ -114,6 +116,7 @@ fn a_program_beside_a_lone_kit_is_said_to_be_unchecked_and_a_link_there_fails() 
     let passed = verify_at(&release, "local").assert().success();
     let said = String::from_utf8_lossy(&passed.get_output().stderr);
     assert!(said.contains("local/bin/shimyard was not checked"), "{said}");
+    refuses(&mut verify_at(&release, "local/bin/shimyard"), 2, "install.sh did not put there");
 
     shell(&release, "ln -sf ../../linux local/bin/shimyard");
     differs(&release, "local", &["local/bin/shimyard does not lead to a program of this prefix"]);
@@ -149,4 +152,36 @@ fn the_programs_in_homebrews_prefix_must_lead_to_the_keg() {
     // As after `brew unlink`.
     shell(&release, "rm brew/bin/*");
     assert_eq!(archives(&release, "brew/opt/shimyard").len(), 1);
+}
+
+#[test]
+fn naming_the_program_checks_the_installers_whole_prefix() {
+    let release = packed();
+    shell(&release, &format!("{INSTALL}; {INSTALL} --kit-only; rm dist/*-evidence-* dist/*{MAC}*"));
+    shell(&release, "ln -s local/bin/shimyard alias; ln -s local/bin tools");
+    let names = ["local/bin/shimyard", "alias", "tools/shimyard"];
+    assert_eq!(archives(&release, names[0]), archives(&release, "local"));
+
+    shell(&release, "echo >>local/lib/shimyard/kit/libshimyard.dylib");
+    for path in names.into_iter().chain(["local/lib/shimyard/program/bin/shimyard"]) {
+        differs(&release, path, &["/libshimyard.dylib has changed"]);
+    }
+    for change in ["ln -sf nowhere", "rm local/bin/shimyard; cp linux"] {
+        shell(&release, &format!("{change} local/bin/shimyard"));
+        for path in names {
+            differs(&release, path, &["local/bin/shimyard does not lead to"]);
+        }
+    }
+    shell(&release, "ln -s circle circle");
+    refuses(&mut verify_at(&release, "circle"), 2, "found no installed shimyard");
+}
+
+#[test]
+fn naming_a_program_checks_homebrews_whole_prefix() {
+    let release = brewed();
+    assert_eq!(archives(&release, "brew/bin/shimyard"), archives(&release, "brew"));
+    shell(&release, "rm brew/bin/metal-unlock; cp linux brew/bin/metal-unlock");
+    for path in ["bin/shimyard", "bin/metal-unlock", "opt/shimyard/bin/shimyard"] {
+        differs(&release, &format!("brew/{path}"), &["brew/bin/metal-unlock does not lead to"]);
+    }
 }

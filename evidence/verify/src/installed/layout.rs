@@ -1,8 +1,9 @@
 //! Finds the copies that `install.sh` or Homebrew made, from any path that a user would name.
 
+use std::iter::successors;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use shimyard_contract::file::{LAUNCHER, PROBE};
 use shimyard_plumbing::Problem;
 
@@ -16,6 +17,8 @@ const POINTERS: [&str; 2] = ["program", "kit"];
 const LIBEXEC: &str = "libexec";
 /// Under Homebrew's prefix. It leads to the current keg.
 const OPT: &str = "opt/shimyard";
+/// The most links that are followed in a row, as on Linux.
+const MAX_LINKS: usize = 40;
 /// The links that `install.sh` makes under the prefix, and the files that they lead to.
 const COMPLETIONS: [(&str, &str); 3] = [
     ("share/bash-completion/completions/shimyard", "completions/shimyard.bash"),
@@ -54,16 +57,30 @@ pub(super) struct Link {
 
 impl Layout {
     pub(super) fn find(path: &Path) -> Result<Self> {
-        Self::search(path).with_context(|| {
+        let this = Self::search(path).with_context(|| {
             Problem::input(
                 format!("found no installed shimyard at {}", path.display()),
                 "give --installed the prefix of install.sh, Homebrew's folder for shimyard, or the \
                  program itself",
             )
-        })
+        })?;
+        // To pass would vouch for the very file that was left out.
+        if let Some(program) = &this.other_program
+            && !program.is_symlink()
+            && program.canonicalize().is_ok_and(|program| leads_to(path, &program))
+        {
+            bail!(Problem::input(
+                format!("cannot check {}, which install.sh did not put there", path.display()),
+                "give --installed the prefix, to check the kit alone",
+            ));
+        }
+        Ok(this)
     }
 
     fn search(path: &Path) -> Result<Self> {
+        if !path.is_dir() {
+            return Self::of_file(path);
+        }
         let path = fs_err::canonicalize(path)?;
         if path.ends_with(ROOT) {
             return Self::of_installer(&up(&path, 2));
@@ -75,16 +92,41 @@ impl Layout {
         if path.join(LIBEXEC).join(Asset::PROGRAM_KIT).is_dir() {
             Self::of_folder(path.join(LIBEXEC))
         } else if program.is_symlink() && !path.join(Asset::PROGRAM_KIT).is_dir() {
-            let mut this = Self::of_folder(up(&fs_err::canonicalize(program)?, 2))?;
-            this.link_programs(&path, false);
-            Ok(this)
-        } else if path.ends_with(Asset::PROGRAM) {
-            Self::of_folder(up(&path, 2))
-        } else if path.is_file() {
-            Self::of_folder(up(&path, 1))
+            Self::of_file(&program)
         } else {
             Self::of_folder(path)
         }
+    }
+
+    /// Follows one link at a time, since the file at the end does not show every prefix on the way.
+    fn of_file(path: &Path) -> Result<Self> {
+        path.symlink_metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        let next = |name: &PathBuf| Some(name.parent()?.join(name.read_link().ok()?));
+        let (mut found, mut passed) = (None, Vec::new());
+        for name in successors(Some(std::path::absolute(path)?), next).take(MAX_LINKS) {
+            let Some(prefix) = prefix_of(&name) else { continue };
+            found = Self::of_prefix(&prefix)?;
+            if found.is_some() {
+                break;
+            }
+            passed.extend(name.is_symlink().then_some(prefix));
+        }
+        let mut this = found.map_or_else(|| Self::around_file(path), Ok)?;
+        for prefix in passed {
+            this.link_programs(&prefix, false);
+        }
+        Ok(this)
+    }
+
+    /// The copy that holds the file, and the rest of its prefix if it is the current version there.
+    fn around_file(path: &Path) -> Result<Self> {
+        let path = fs_err::canonicalize(path)?;
+        let top = Folder::around(up(&path, if path.ends_with(Asset::PROGRAM) { 2 } else { 1 }))?;
+        let root = up(&top.path, 2);
+        if root.ends_with(ROOT) && POINTERS.iter().any(|it| leads_to(&root.join(it), &top.path)) {
+            return Self::of_installer(&up(&root, 2));
+        }
+        Self::of_folder(top.path)
     }
 
     /// `None` unless `install.sh` or Homebrew has installed there.
@@ -190,6 +232,17 @@ impl Folder {
             Kind::Program | Kind::Homebrew => self.path.join(Asset::PROGRAM_KIT),
         }
     }
+}
+
+/// The folder in whose `bin` one of our programs has that `name`.
+fn prefix_of(name: &Path) -> Option<PathBuf> {
+    let is_ours = |name: &PathBuf| {
+        name.ends_with(Asset::PROGRAM)
+            || [PROBE, LAUNCHER].iter().any(|tool| name.ends_with(Path::new("bin").join(tool)))
+    };
+    // As written first, since `bin` can itself be a link.
+    let resolved = name.parent()?.canonicalize().ok()?.join(name.file_name()?);
+    up(&[name.to_owned(), resolved].into_iter().find(is_ours)?, 2).canonicalize().ok()
 }
 
 fn leads_to(link: &Path, target: &Path) -> bool {
