@@ -8,8 +8,8 @@ use crate::variable;
 /// The `MTLGPUFamily` numbers that belong to Apple's GPUs: Apple1 is 1001.
 pub const APPLE_FAMILIES: RangeInclusive<u64> = 1001..=1999;
 
-/// What Cua's library assumes when the variable is unset.
-const DEFAULT_THREADGROUP_MEMORY: u64 = 65536;
+/// The threadgroup memory that real Macs report. A kernel that is sized for more fails to load.
+pub(crate) const REAL_MEMORY: u64 = 32768;
 
 /// What a device is made to report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,8 +37,7 @@ impl Limits {
             family_max: number(variable::c::FAMILY_MAX)?
                 .filter(|family| APPLE_FAMILIES.contains(family))
                 .ok_or(Malformed(variable::c::FAMILY_MAX))?,
-            threadgroup_memory: number(variable::c::THREADGROUP_MEMORY)?
-                .unwrap_or(DEFAULT_THREADGROUP_MEMORY),
+            threadgroup_memory: number(variable::c::THREADGROUP_MEMORY)?.unwrap_or(REAL_MEMORY),
             working_set_size: number(variable::c::WORKING_SET_SIZE)?,
         })
     }
@@ -107,7 +106,7 @@ mod tests {
     #[test]
     fn only_the_family_is_required() {
         let defaults =
-            Limits { family_max: 1001, threadgroup_memory: 65536, working_set_size: None };
+            Limits { family_max: 1001, threadgroup_memory: 32768, working_set_size: None };
         assert_eq!(read(&[(FAMILY_MAX, "1001")]), Ok(defaults));
         assert_eq!(
             read(&[(FAMILY_MAX, "1001"), (THREADGROUP_MEMORY, ""), (WORKING_SET_SIZE, "")]),

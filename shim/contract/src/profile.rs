@@ -4,6 +4,7 @@ use core::fmt;
 use core::str::FromStr;
 
 use crate::Limits;
+use crate::limits::REAL_MEMORY;
 
 /// Each chip's GPU family, from Apple's Metal feature set tables.
 const CHIP_FAMILIES: [(&str, u64); 6] =
@@ -13,8 +14,6 @@ const CHIP_FAMILIES: [(&str, u64); 6] =
 const LOWEST_FAMILY: u64 = 1007;
 /// Apple9: the most that has been measured in a guest.
 const PUBLISHED_FAMILY: u64 = 1009;
-/// What real Macs report.
-const REAL_MEMORY: u64 = 32768;
 const PUBLISHED_MEMORY: u64 = 65536;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -20,6 +20,7 @@ fn it_prints_the_four_lines_of_cuas_probe() {
 
     // Without an argument it asks about the configured family, if the shim would take that.
     preloaded(probe()).env(FAMILY, "1007").assert().stdout(lines(1007, true, 65536));
+    preloaded(probe()).env_remove(MEMORY).assert().stdout(lines(1009, true, 32768));
     stock(probe()).env(FAMILY, "0x3f0").assert().stdout(lines(1008, false, 32768));
     for refused in ["", "2001", "apple7"] {
         preloaded(probe()).env(FAMILY, refused).assert().stdout(lines(1009, false, 32768));

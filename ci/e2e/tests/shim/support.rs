@@ -33,9 +33,11 @@ pub(crate) fn stock(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// With claims that both exceed the fake device's own, so that each hook shows.
 pub(crate) fn preloaded(program: impl AsRef<OsStr>) -> Command {
     let mut command = stock(program);
-    command.env("LD_PRELOAD", elf_kit().join("libshimyard.so")).env(FAMILY, "1009");
+    command.env("LD_PRELOAD", elf_kit().join("libshimyard.so"));
+    command.env(FAMILY, "1009").env(MEMORY, "65536");
     command
 }
 

@@ -28,7 +28,7 @@ BANNER = b"[LumeMetalCapabilities] Enabled for %b (appleFamilyMax=%d maxThreadgr
 
 def new_process(arch, has_keys, variables=None, without=None):
     """A guest's Metal, less the class or method named. `None` unsets a variable."""
-    environment = {FAMILY: "1009", RECEIPT: "/receipts"} | (variables or {})
+    environment = {FAMILY: "1009", MEMORY: "65536", RECEIPT: "/receipts"} | (variables or {})
     process = Process(read_images(LIBRARY)[arch], has_keys, environment)
 
     def initialise(device, _):
@@ -120,7 +120,7 @@ def test_sizes_are_floors(start, text, floor):
 
 def test_empty_sizes_count_as_unset(start):
     process = start({MEMORY: "", WORKING_SET: ""})
-    assert answers(process, process.device()) == UNLOCKED
+    assert answers(process, process.device()) == (True, 32768, OWN_WORKING_SET)
     assert GET_WORKING_SET not in process.replaced
 
 
