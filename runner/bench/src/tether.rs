@@ -13,10 +13,14 @@ use tokio::io::AsyncWriteExt;
 
 /// Takes folders to search first, the loader's variables as `NAME=VALUE`, `--`, and the command.
 ///
+/// Nothing starts before a first line arrives, so a clock that is read before that line is sent
+/// misses none of the command, and has no login shell in it.
+///
 /// The watchdog is forked twice, so that a command which waits for all its children does not wait
 /// for it. sshd also closes the pipe when the command exits, and then a `tee` that the command
 /// started gets a moment to pass on its last lines.
-const WATCHDOG: &str = r#"exec 3<&0 </dev/null
+const WATCHDOG: &str = r#"read -r _ || exit
+exec 3<&0 </dev/null
 ( (
   trap '' HUP INT TERM
   read -r _ <&3 || kill -0 $$ || sleep 1
@@ -28,6 +32,7 @@ shift
 while [ "$1" != -- ]; do export "$1"; shift; done
 shift
 exec "$@""#;
+const START_DEADLINE: Duration = Duration::from_secs(30);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// `command` under a watchdog, with `search_first` leading its `PATH`. Only its arguments and
@@ -62,8 +67,10 @@ pub(crate) fn watched(command: &Command, search_first: &OsStr, machine: &Machine
 pub(crate) struct Tether(Option<Input>);
 
 impl Tether {
-    /// `process` must run a [`watched`] command.
-    pub(crate) fn of(process: &mut Process) -> Self {
+    /// Lets the [`watched`] command of `process` begin.
+    pub(crate) async fn start(process: &mut Process) -> Self {
+        // If the line is lost, so is the process, and its next event says so.
+        let _ = tokio::time::timeout(START_DEADLINE, process.offer("")).await;
         Self(process.take_input())
     }
 
@@ -75,11 +82,27 @@ impl Tether {
         }
     }
 
-    /// Collects the output of a [`watched`] command.
+    /// Starts a [`watched`] command, and collects its output.
     pub(crate) async fn collect(mut process: Process) -> Result<Output> {
-        let tether = Self::of(&mut process);
+        let tether = Self::start(&mut process).await;
         let output = process.collect(Command::DEFAULT_OUTPUT_LIMIT).await;
         tether.release().await;
         output
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_runs_only_once_it_is_started() {
+        let machine = Machine::local();
+        let command = watched(&Command::new("echo").arg("ran"), "".as_ref(), &machine);
+
+        let unstarted = machine.capture(&command).await.unwrap();
+        assert!(unstarted.stdout.is_empty() && !unstarted.exit.is_success());
+        let started = Tether::collect(machine.spawn(&command).await.unwrap()).await.unwrap();
+        assert_eq!(started.stdout, b"ran\n");
     }
 }

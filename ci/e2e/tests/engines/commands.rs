@@ -45,6 +45,15 @@ exec "$SHIMYARD_LAUNCHER" "${SHIMYARD_LAUNCHER%/*}/metal-probe""#;
 }
 
 #[test]
+fn a_command_without_a_sample_is_timed_from_its_very_start_on_every_arm() {
+    let lab = Lab::new();
+    lab.write_script("workload/run.sh", "sleep 0.3");
+    let rows = results(&lab.run(MATRIX).assert().success());
+    assert_eq!(digest(&rows, &["arm", "unit"]), ["host s", "stock s", "unlocked s"]);
+    assert!(rows.iter().all(|row| row["min"].as_f64() >= Some(0.3)), "{rows:#?}");
+}
+
+#[test]
 fn the_obstacle_is_recorded_when_no_receipt_is_active() {
     let lab = Lab::new();
     // Linux has no SIP, so the launcher is made to say what it would on a Mac.

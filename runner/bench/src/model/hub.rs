@@ -177,7 +177,7 @@ impl HubModel {
 
         tracing::info!("fetching {}", self.repo);
         let mut process = machine.spawn(&command.silence_deadline(STALL_LIMIT)).await?;
-        let tether = Tether::of(&mut process);
+        let tether = Tether::start(&mut process).await;
         let (mut files, mut pending, mut stderr) = (Vec::new(), Vec::new(), Vec::new());
         let exit = loop {
             match process.next().await? {

@@ -159,11 +159,8 @@ impl<'a> Workspace<'a> {
         }
 
         let command = self.placed(engine, &command.clone().env(variable::RECEIPT, &receipts));
-        let before = Instant::now();
         let process = self.spawn(&command.deadline(code.time_limit)).await?;
-        // A local command may have run for a while by now. A guest's has just announced itself,
-        // after a login shell that must not count.
-        let start = if self.machine.is_local() { before } else { Instant::now() };
+        let start = Instant::now();
         let output = Tether::collect(process).await?;
         let elapsed = Some(start.elapsed());
 

@@ -49,7 +49,7 @@ fn a_command_that_prints_no_sample_is_timed_as_a_whole() {
         (run.column("unit"), run.column("lower_is_better")),
         (vec!["s".into()], vec![true.into()])
     );
-    assert!(run.column("min")[0].as_f64() > Some(0.25));
+    assert!(run.column("min")[0].as_f64() >= Some(0.3));
 }
 
 #[test]
