@@ -1,13 +1,12 @@
 //! Any workload: the user's own command, which prints its samples and checks as JSON lines.
 
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use shimyard_bundle::manifest::{self, Cell, EngineKind, Parser};
 use shimyard_machine::Command;
-use shimyard_plumbing::Problem;
+use shimyard_plumbing::{Problem, bounded};
 
 use super::driver::{Context, Driver, UserCode, Weights};
 use super::folder::Folder;
@@ -102,9 +101,9 @@ fn check_program(folder: &Path, program: &str) -> Result<()> {
         file.permissions().mode() & 0o100 != 0,
         refusal("is not executable", "use `chmod +x`, or name its interpreter first in `command`")
     );
-    let mut first_line = Vec::new();
-    BufReader::new(fs_err::File::open(&path)?.take(MAX_SHEBANG_BYTES))
-        .read_until(b'\n', &mut first_line)?;
+    let head = bounded::head(&path, MAX_SHEBANG_BYTES)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let first_line = head.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
     ensure!(
         !(first_line.starts_with(b"#!") && first_line.ends_with(b"\r\n")),
         refusal("has Windows line endings, so it cannot start", "save it with LF line endings")

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use shimyard_machine::Parcel;
-use shimyard_plumbing::{Problem, Sha256, require_space, write_file};
+use shimyard_plumbing::{Problem, Sha256, bounded, require_space, write_file};
 use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
@@ -106,6 +106,7 @@ fn is_bundle(folder: &Path) -> bool {
         _version: String,
     }
     let manifest = folder.join("manifest.json");
-    manifest.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_MANIFEST_BYTES)
-        && std::fs::read(manifest).is_ok_and(|it| serde_json::from_slice::<Manifest>(&it).is_ok())
+    manifest.is_file()
+        && bounded::read_file(&manifest, MAX_MANIFEST_BYTES)
+            .is_ok_and(|it| serde_json::from_slice::<Manifest>(&it).is_ok())
 }
