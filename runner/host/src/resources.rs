@@ -14,18 +14,18 @@ const VM_PROCESS: &str = "com.apple.Virtualization.VirtualMachine";
 
 /// The memory of this machine, whether or not it is a Mac.
 pub async fn memory_bytes() -> Result<u64> {
-    let bytes = match Mac::detect().await {
+    let (bytes, remedy) = match Mac::detect().await {
         // Like its other checks, a Mac is asked through its tools, which a stand-in can replace.
-        Some(mac) => mac.memory_bytes().await,
+        Some(mac) => {
+            (mac.memory_bytes().await, "check that `sysctl -n hw.memsize` prints a number")
+        }
         None => {
             let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-            Some(System::new_with_specifics(ram)?.total_memory()).filter(|&bytes| bytes > 0)
+            let bytes = System::new_with_specifics(ram)?.total_memory();
+            ((bytes > 0).then_some(bytes), "check that /proc/meminfo can be read")
         }
     };
-    bytes.context(Problem::failure(
-        "cannot tell how much memory this machine has",
-        "check that `sysctl -n hw.memsize` prints a number",
-    ))
+    bytes.context(Problem::failure("cannot tell how much memory this machine has", remedy))
 }
 
 impl Mac {
