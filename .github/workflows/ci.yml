@@ -41,6 +41,9 @@ jobs:
         with:
           key: ${{ matrix.half }}-${{ hashFiles('runner/pins/tools.lock') }}
           cache-bin: false
+          cache-directories: |
+            ~/.cache/shimyard/tools
+            ~/.cache/shimyard/models
           save-if: ${{ github.ref == 'refs/heads/main' }}
       - run: .ci/run "$HALF"
         env:
@@ -63,6 +66,25 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/tools
       - run: cargo xtask rehearse --cargo-install -- --rounds 1 --only pp64
+        env:
+          CARGO_INCREMENTAL: "0"
+          CARGO_PROFILE_DEV_DEBUG: "false"
+
+  reproducible:
+    name: Build the Mac program twice
+    # Otherwise a difference would first show in a release.
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    permissions:
+      contents: read
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/tools
+      - run: cargo xtask program --out target/mac/shimyard --check
         env:
           CARGO_INCREMENTAL: "0"
           CARGO_PROFILE_DEV_DEBUG: "false"
