@@ -24,7 +24,7 @@ Options:
   -h, --help                   Print help
 
 Example:
-  sh install.sh --repository OWNER/REPO --signers allowed_signers --version 0.1.0
+  sh install.sh --repository OWNER/REPO --signers allowed_signers --version 0.2.0
 END
 }
 
@@ -94,7 +94,7 @@ check_arguments() {
     [ -n "$signers" ] || bad_input "no signer is trusted, so nothing can be verified" \
         "get the project's public key by another way than the download, and name it with --signers"
     [ -z "$version" ] || is_version "$version" ||
-        bad_input "'$version' is not a version" "give one such as 0.1.0"
+        bad_input "'$version' is not a version" "give one such as 0.2.0"
     case $prefix in *:*)
         bad_input "the loader would split $prefix at its colon" "choose another --prefix"
         ;;
