@@ -35,7 +35,7 @@ pub struct Download {
     pub absent: Vec<String>,
     /// What is there, but is no part of the release.
     pub ignored: Vec<String>,
-    /// The checks that need an absent file.
+    /// What could not be checked, mostly for want of an absent file.
     pub unchecked: Vec<String>,
     pub bundles: Vec<ReleaseBundle>,
     pub manifest: Option<ReleaseManifest>,

@@ -114,8 +114,9 @@ fn a_program_beside_a_lone_kit_is_said_to_be_unchecked_and_a_link_there_fails() 
 
     shell(&release, "mkdir -p local/bin; cp linux local/bin/shimyard");
     let passed = verify_at(&release, "local").assert().success();
-    let said = String::from_utf8_lossy(&passed.get_output().stderr);
-    assert!(said.contains("local/bin/shimyard was not checked"), "{said}");
+    let said = String::from_utf8_lossy(&passed.get_output().stdout);
+    let (_, unchecked) = said.split_once("Not checked").unwrap();
+    assert!(unchecked.contains("local/bin/shimyard, which install.sh did not"), "{said}");
     refuses(&mut verify_at(&release, "local/bin/shimyard"), 2, "install.sh did not put there");
 
     shell(&release, "ln -sf ../../linux local/bin/shimyard");

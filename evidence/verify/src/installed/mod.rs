@@ -30,7 +30,7 @@ pub struct Installed {
 }
 
 /// Fails if a file of the installation at `path` is changed, missing or extra. It runs none of them.
-pub fn verify_installed(download: &Download, path: &Path) -> Result<Vec<Installed>> {
+pub fn verify_installed(download: &mut Download, path: &Path) -> Result<Vec<Installed>> {
     let Layout { folders, links, other_program } = Layout::find(path)?;
     let (mut copies, mut differences) = (Vec::new(), Vec::new());
     for folder in &folders {
@@ -50,12 +50,9 @@ pub fn verify_installed(download: &Download, path: &Path) -> Result<Vec<Installe
         differences.push(format!("{} does not lead to a program of this prefix", link.display()));
     }
     if differences.is_empty() {
-        if let Some(program) = other_program {
-            shimyard_plumbing::eprint(&format!(
-                "warning: {} was not checked: install.sh put only the kit in that prefix.\n",
-                printable_line(&program.to_string_lossy())
-            ));
-        }
+        download.unchecked.extend(other_program.map(|program| {
+            printable_line(&format!("{}, which install.sh did not put there", program.display()))
+        }));
         return Ok(copies);
     }
     let mut lines = Vec::from_iter(differences.iter().take(MAX_SHOWN).map(|it| printable_line(it)));

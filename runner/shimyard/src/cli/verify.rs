@@ -68,7 +68,7 @@ impl Args {
         let signers = self.signers.as_ref().filter(|path| !path.is_empty());
         let signers = signers.map(|path| settings::resolve_path(Path::new(""), path.as_ref()));
         let root = Root::read_or_apple(self.root_certificate.as_deref())?;
-        let download = verify_download(&self.dir, signers.as_deref(), &root)?;
+        let mut download = verify_download(&self.dir, signers.as_deref(), &root)?;
         if self.complete {
             download.complete()?;
         }
@@ -79,7 +79,7 @@ impl Args {
                 signers.display()
             );
         }
-        let installed = self.installed.as_ref().map(|path| verify_installed(&download, path));
+        let installed = self.installed.as_ref().map(|path| verify_installed(&mut download, path));
         let installed = installed.transpose()?.unwrap_or_default();
         Ok((download, installed))
     }
