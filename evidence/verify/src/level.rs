@@ -114,8 +114,10 @@ fn developer_id(name: &str, signature: &Signature<'_>, root: &Root) -> Result<Op
     Ok(Some(developer_id))
 }
 
-fn identifier(name: &str) -> &str {
-    if name.ends_with(".dylib") { "libshimyard" } else { name.trim_start_matches("bin/") }
+/// What the signature of the file at `path` calls it. One name for both libraries makes the thin
+/// one's cdhash that of the other's slice.
+pub fn identifier(path: &str) -> &str {
+    if path.ends_with(".dylib") { "libshimyard" } else { path.rsplit('/').next().unwrap_or(path) }
 }
 
 /// Fails unless it has the sorted keys `expected`, each of them `true`, and no others.

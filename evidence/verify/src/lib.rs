@@ -30,7 +30,7 @@ pub use contents::ReleaseFile;
 pub use evidence::{Evidence, ReleaseBundle, verify_evidence};
 pub use installed::{Installed, verify_installed};
 pub use kit::{Build, KitCode, KitManifest, Toolchain, verify_kit};
-pub use level::{Level, NotaryLog, Signing};
+pub use level::{Level, NotaryLog, Signing, identifier};
 pub use list::NAMESPACE;
 pub use manifest::{Artifact, ReleaseKey, ReleaseManifest, Source};
 pub use release::{Download, Release, verify_download, verify_release};

@@ -4,12 +4,6 @@ use anyhow::{Context, Result, ensure};
 use apple_codesign::{MachOSigner, SettingsScope, SigningSettings, UniversalBinaryBuilder};
 use shimyard_macho::slices;
 
-/// What a file's signature calls it. One name for both libraries makes the thin one's cdhash that
-/// of the other's slice.
-pub(crate) fn identifier(file_name: &str) -> &str {
-    if file_name.ends_with(".dylib") { "libshimyard" } else { file_name }
-}
-
 /// `file` with an ad-hoc signature in place of any that it had. The same code gives the same bytes.
 pub(crate) fn ad_hoc(file: &[u8], identifier: &str) -> Result<Vec<u8>> {
     let mut settings = SigningSettings::default();

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use shimyard_contract::file::{KIT, LAUNCHER, LIBRARY, PROBE, THIN_LIBRARY};
 use shimyard_plumbing::{Problem, write_file};
-use shimyard_verify::{Build, KitCode, KitManifest, Toolchain, read_code, verify_kit};
+use shimyard_verify::{Build, KitCode, KitManifest, Toolchain, identifier, read_code, verify_kit};
 
 use crate::staging::{Layout, Staging};
 use crate::{codesign, files, loadable, replaceable};
@@ -42,7 +42,7 @@ pub(crate) fn assemble(
     for name in KIT {
         let thin: Vec<&[u8]> =
             parts.iter().filter(|(file, _)| *file == name).map(|(_, bytes)| &bytes[..]).collect();
-        let signed = codesign::ad_hoc(&codesign::join(&thin)?, codesign::identifier(name))?;
+        let signed = codesign::ad_hoc(&codesign::join(&thin)?, identifier(name))?;
         files::write_executable(&staged.path().join(name), &signed)?;
     }
     files::write_license(staged.path())?;

@@ -18,14 +18,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use shimyard_macho::Arch;
 use shimyard_plumbing::Problem;
-use shimyard_verify::{Level, read_code, verify_kit};
+use shimyard_verify::{Level, identifier, read_code, verify_kit};
 use shimyard_workspace::CHECKOUT_VARIABLE;
 
 pub(crate) use self::credentials::Credentials;
 pub(crate) use self::folder::Signed;
 use self::folder::{Contents, Notarization, Record, Status};
 pub(crate) use self::options::{Options, Paths};
-use crate::codesign::{ad_hoc, identifier};
+use crate::codesign::ad_hoc;
 use crate::notary::Notary;
 use crate::source::source;
 
@@ -106,7 +106,7 @@ fn sign(Paths { kit, program, out }: &Paths, credentials: &Credentials) -> Resul
     }
 
     for (path, file) in &mut contents.code {
-        let identifier = identifier(path.rsplit('/').next().unwrap_or(path));
+        let identifier = identifier(path);
         *file = match &credentials.signer {
             Some(signer) => {
                 tracing::info!("signing {path}");
