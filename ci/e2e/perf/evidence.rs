@@ -3,18 +3,22 @@
 //! `verify` and `map` run on 100 and on 1,000 different bundles of made-up samples. `import`,
 //! `compare` and `history` run at their limits and at a tenth of them, on logs of a few fields with
 //! two rounds of one sample. Real logs are longer, and take longer in proportion.
+//!
+//! One run on the large input alternates with ten on the small, and each side's best turn counts.
+//! A single short run could slip into a quiet moment that no long one fits in.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::figure::Figure;
-use crate::lab::{Lab, best_of, timed};
+use crate::lab::{Lab, timed};
 
 const FEW: u64 = 100;
 const FACTOR: u64 = 10;
-const RUNS: usize = 3;
+const TURNS: usize = 3;
 /// With each arm's time for a token, in milliseconds.
 const ARMS: [(&str, u64); 3] = [("host", 4), ("stock", 60), ("unlocked", 5)];
 const ROUNDS: u64 = 3;
@@ -42,16 +46,15 @@ fn verify_and_map(lab: &Lab) -> Result<Vec<Figure>> {
     }
     let mut figures = Vec::new();
     for verb in ["verify", "map"] {
-        let run = |folder, expected: u64| {
-            let run = best_of(RUNS, &mut lab.command(&["evidence", verb, folder, "--json"]))?;
-            let counted = &serde_json::from_str::<Value>(&run.stdout)?["bundles"];
-            let counted = counted.as_array().map(|all| all.len() as u64).or(counted.as_u64());
-            ensure!(counted == Some(expected), "{verb} counted {counted:?} of {expected} bundles");
-            Ok(run.time)
-        };
+        let [small, large] = in_turns(few, |bundles| {
+            let folder = if bundles == few { "many/few" } else { "many" };
+            let mut command = lab.command(&["evidence", verb, folder, "--json"]);
+            check_count(&mut command, "bundles", bundles)?;
+            Ok(command)
+        })?;
         figures.push(
-            Figure::seconds(format!("`{verb}` on {many} bundles"), run("many", many)?)
-                .beside(format!("{few} bundles"), run("many/few", few)?.as_secs_f64())
+            Figure::seconds(format!("`{verb}` on {many} bundles"), large)
+                .beside(format!("{few} bundles"), small.as_secs_f64())
                 .at_most(11.0),
         );
     }
@@ -84,11 +87,11 @@ fn import_and_compare(lab: &Lab) -> Result<Vec<Figure>> {
 fn import_of_prompts(lab: &Lab) -> Result<Vec<Figure>> {
     let prompt = |number: u64| format!("ada@mac-{number:07} ~ % ls\n");
     let few = lab.scaled(FEW_BYTES / prompt(0).len() as u64);
-    let log = write_log(lab, 1, 1)?;
     let import = |prompts: u64| {
+        let (log, out) = (write_log(lab, 1, prompts)?, format!("prompts-{prompts}"));
         let text: String = (0..prompts).map(prompt).collect();
         fs_err::write(lab.path(&log).with_extension("stderr"), text)?;
-        Ok(lab.command(&["evidence", "import", "--out", "prompts", &format!("host={log}")]))
+        Ok(lab.command(&["evidence", "import", "--out", &out, &format!("host={log}")]))
     };
     growth("`import` of a `.stderr` with", few, |prompts| format!("{prompts} prompts"), import)
 }
@@ -107,7 +110,7 @@ fn history(lab: &Lab) -> Result<Vec<Figure>> {
     growth("`history --out` of", few, size, |runs| {
         let folder = if runs == few { "runs/few" } else { "runs" };
         check_count(&mut lab.command(&["evidence", "history", folder, "--json"]), "bundles", runs)?;
-        Ok(lab.command(&["evidence", "history", folder, "--out", "site"]))
+        Ok(lab.command(&["evidence", "history", folder, "--out", &format!("site-{runs}")]))
     })
 }
 
@@ -118,8 +121,7 @@ fn growth(
     size: impl Fn(u64) -> String,
     command: impl Fn(u64) -> Result<Command>,
 ) -> Result<Vec<Figure>> {
-    let small = best_of(RUNS, &mut command(few)?)?.time;
-    let large = best_of(RUNS, &mut command(few * FACTOR)?)?.time;
+    let [small, large] = in_turns(few, command)?;
     let what = format!("{what} {}", size(few * FACTOR));
     Ok(vec![
         Figure::seconds(&what, large).beside(size(few), small.as_secs_f64()).at_most(12.0),
@@ -127,9 +129,22 @@ fn growth(
     ])
 }
 
+/// The time of one run on `few`, and of one on ten times as much.
+fn in_turns(few: u64, command: impl Fn(u64) -> Result<Command>) -> Result<[Duration; 2]> {
+    let (mut on_few, mut on_many) = (command(few)?, command(few * FACTOR)?);
+    let [mut small, mut large] = [Duration::MAX; 2];
+    for _ in 0..TURNS {
+        let ten = (0..FACTOR).map(|_| Ok(timed(&mut on_few)?.time)).sum::<Result<Duration>>()?;
+        small = small.min(ten.div_f64(FACTOR as f64));
+        large = large.min(timed(&mut on_many)?.time);
+    }
+    Ok([small, large])
+}
+
+/// `list` is the key of a list in the command's JSON, or of a count.
 fn check_count(command: &mut Command, list: &str, expected: u64) -> Result<()> {
     let printed: Value = serde_json::from_str(&timed(command)?.stdout)?;
-    let counted = printed[list].as_array().map(|all| all.len() as u64);
+    let counted = printed[list].as_array().map(|all| all.len() as u64).or(printed[list].as_u64());
     ensure!(counted == Some(expected), "it gave {counted:?} of {expected} {list}");
     Ok(())
 }
