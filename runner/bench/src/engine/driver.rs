@@ -46,6 +46,11 @@ pub(crate) trait Driver: fmt::Debug + Send + Sync {
     /// The process that times `cell`, and what reads its output.
     fn speed(&self, cell: &Cell, context: &Context<'_>) -> (Command, Parser);
 
+    /// Whether `command`, which exited 0, may have dropped the end of `stdout` by chance.
+    fn is_cut_short(&self, _command: &Command, _stdout: &str) -> bool {
+        false
+    }
+
     /// There for an engine whose logits can be scored.
     fn scorer(&self) -> Option<&dyn Scorer> {
         None

@@ -25,6 +25,7 @@ const PERPLEXITY: Program = Program {
 
 /// 126 scored tokens. With many fewer, `llama-perplexity` prints no mean divergence.
 const SCORED_SPAN: [&str; 6] = ["-c", "128", "-b", "128", "--chunks", "2"];
+const LAST_OF_A_SCORE: &str = "Same top p:";
 /// llama.cpp rounds each sequence's context to a multiple of this.
 const CONTEXT_STEP: u64 = 256;
 
@@ -86,6 +87,15 @@ impl Driver for Llama {
             None => (bench(test, repeats, context), Parser::LlamaBench),
         };
         (with_arguments(command, &context.options.args), parser)
+    }
+
+    /// These two print through a thread that they do not wait for when they exit.
+    fn is_cut_short(&self, command: &Command, stdout: &str) -> bool {
+        if let Some(list) = command.argv().skip_while(|word| *word != "-npl").nth(1) {
+            let rows = stdout.lines().filter(|line| line.trim_end().ends_with('}')).count();
+            return rows < list.to_string_lossy().split(',').count();
+        }
+        command.argv().any(|word| word == "--kl-divergence") && !stdout.contains(LAST_OF_A_SCORE)
     }
 
     fn scorer(&self) -> Option<&dyn Scorer> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use shimyard_bundle::manifest::{Parser, Profile, Purpose};
+use shimyard_bundle::manifest::{Ending, Parser, Profile, Purpose};
 use shimyard_contract::{State, file};
 use shimyard_guest::StagedKit;
 use shimyard_machine::{Command, Exit};
@@ -15,6 +15,7 @@ use crate::matrix::{Arm, Workload};
 use crate::plan::Plan;
 use crate::workspace::{Outcome, Workspace};
 
+const MAX_ATTEMPTS: usize = 3;
 const MAX_OBSTACLE_BYTES: usize = 4096;
 const OBSTACLE_REMEDY: &str = "In a matrix, start `command` with a program that can take the \
     shim, or in a script put \"$SHIMYARD_LAUNCHER\" before the one that uses Metal";
@@ -85,13 +86,27 @@ impl<'a> ArmRunner<'a> {
         (command, parser): (Command, Option<Parser>),
     ) -> Result<bool> {
         let command = self.apply(command)?;
-        let mut result = self.workspace.run_engine(engine, &command).await;
+        let mut result = self.run_whole(engine, &command).await;
         if let Ok(Outcome { receipts: Some(receipts), .. }) = &mut result
             && !receipts.states.contains(State::Active.name())
         {
             receipts.obstacle = self.obstacle(engine, &command).await;
         }
         log.record(&self.workspace.machine, purpose, (&command, parser), result)
+    }
+
+    /// Runs `command` again if it succeeded but lost the end of its output. A crash is never retried.
+    async fn run_whole(&self, engine: &str, command: &Command) -> Result<Outcome> {
+        let driver = &self.plan.matrix.engines[engine].driver;
+        for _ in 1..MAX_ATTEMPTS {
+            let outcome = self.workspace.run_engine(engine, command).await?;
+            let stdout = String::from_utf8_lossy(&outcome.stdout);
+            if outcome.ending != Ending::Code(0) || !driver.is_cut_short(command, &stdout) {
+                return Ok(outcome);
+            }
+            tracing::info!("  {engine}: its output was cut short, so it runs again");
+        }
+        self.workspace.run_engine(engine, command).await
     }
 
     /// `command` with the arm's variables. Any inherited injection is replaced or cleared.

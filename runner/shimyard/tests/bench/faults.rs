@@ -32,3 +32,42 @@ fn a_faulty_engine_fails_its_cell_and_keeps_its_logs_while_the_others_go_on() {
         desk.run("evidence verify b").success();
     }
 }
+
+#[test]
+fn llama_runs_again_when_it_exits_before_its_last_lines_are_printed() {
+    // The first `losses` runs that print anything keep only their first `lines`.
+    let run = |program: &str, lines: u32, losses: u32| {
+        let desk = Desk::new();
+        desk.copy_in(&stand_in_engine(), "engine");
+        let path = format!("engine/{program}");
+        desk.write_program(&format!("{path}.whole"), &desk.read(&path));
+        let script = format!(
+            r#"#!/bin/sh
+output=$("$0.whole" "$@")
+[ -n "$output" ] || exit 0
+echo >>"{runs}"
+[ "$(wc -l <"{runs}")" -gt {losses} ] || output=$(echo "$output" | head -n {lines})
+echo "$output""#,
+            runs = desk.path("runs").display()
+        );
+        desk.write_program(&path, &script);
+        desk.write(
+            "m.toml",
+            "rounds = 1\nrepeats = 2\ntests = [{ prompt = 4, concurrency = 2 }]\n\
+             [engines.llama]\nkind = 'llama.cpp'\nlinux.path = 'engine'\n\
+             [models.tiny]\npath = 'tiny.gguf'",
+        );
+        let status = desk.run("bench m.toml --out b --json").column("status")[0].clone();
+        let runs = desk.read("runs").lines().count();
+        (status, runs, desk.json("b/manifest.json")["processes"].as_array().unwrap().len())
+    };
+    for (program, lines) in
+        [("llama-perplexity", 0), ("llama-perplexity", 3), ("llama-batched-bench", 2)]
+    {
+        let (status, runs, recorded) = run(program, lines, 0);
+        assert_eq!(status, "ok");
+        assert_eq!(run(program, lines, 2), (status, runs + 2, recorded), "{program}, {lines}");
+    }
+    let (status, runs, _) = run("llama-batched-bench", 2, 9);
+    assert_eq!((status, runs), ("failed".into(), 3));
+}
