@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use shimyard_machine::{Command, Input, Machine, Output, Process};
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 
 /// Takes folders to search first, the loader's variables as `NAME=VALUE`, `--`, and the command.
 ///
@@ -83,11 +84,17 @@ impl Tether {
     }
 
     /// Starts a [`watched`] command, and collects its output.
-    pub(crate) async fn collect(mut process: Process) -> Result<Output> {
+    pub(crate) async fn collect(process: Process) -> Result<Output> {
+        Ok(Self::time(process).await?.0)
+    }
+
+    /// The same, and how long it ran, whatever it left running.
+    pub(crate) async fn time(mut process: Process) -> Result<(Output, Duration)> {
+        let start = Instant::now();
         let tether = Self::start(&mut process).await;
-        let output = process.collect(Command::DEFAULT_OUTPUT_LIMIT).await;
+        let collected = process.collect_timed(Command::DEFAULT_OUTPUT_LIMIT).await;
         tether.release().await;
-        output
+        collected.map(|(output, end)| (output, end - start))
     }
 }
 

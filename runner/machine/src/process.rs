@@ -64,6 +64,7 @@ pub struct Process {
     has_output_closed: bool,
     deadline: Option<Instant>,
     silence: Option<Duration>,
+    /// Stops at the exit.
     last_heard: Instant,
     state: State,
 }
@@ -199,19 +200,24 @@ impl Process {
     }
 
     /// Collects the output until the command ends, or until either stream passes `limit`.
-    pub async fn collect(mut self, limit: usize) -> Result<Output> {
+    pub async fn collect(self, limit: usize) -> Result<Output> {
+        Ok(self.collect_timed(limit).await?.0)
+    }
+
+    /// The same, and when it ended. A child can hold its streams open beyond that.
+    pub async fn collect_timed(mut self, limit: usize) -> Result<(Output, Instant)> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         loop {
             let (stream, bytes) = match self.next().await? {
                 Event::Stdout(bytes) => (&mut stdout, bytes),
                 Event::Stderr(bytes) => (&mut stderr, bytes),
-                Event::Exit(exit) => return Ok(Output { exit, stdout, stderr }),
+                Event::Exit(exit) => return Ok((Output { exit, stdout, stderr }, self.last_heard)),
             };
             stream.extend(bytes);
             if stream.len() > limit {
                 stream.truncate(limit);
                 self.stop().await;
-                return Ok(Output { exit: Exit::OutputLimit, stdout, stderr });
+                return Ok((Output { exit: Exit::OutputLimit, stdout, stderr }, Instant::now()));
             }
         }
     }

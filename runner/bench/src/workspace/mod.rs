@@ -7,7 +7,6 @@ mod staging;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 use shimyard_bundle::manifest::{Ending, Receipts};
@@ -160,15 +159,14 @@ impl<'a> Workspace<'a> {
 
         let command = self.placed(engine, &command.clone().env(variable::RECEIPT, &receipts));
         let process = self.spawn(&command.deadline(code.time_limit)).await?;
-        let start = Instant::now();
-        let output = Tether::collect(process).await?;
-        let elapsed = Some(start.elapsed());
+        let (output, elapsed) = Tether::time(process).await?;
 
         let states = self.machine.capture(&Command::script(STATES).arg(receipts).stock()).await?;
         let states = String::from_utf8_lossy(&states.stdout);
         let states = states.lines().filter_map(State::of_receipt).map(|it| it.name().to_owned());
         let receipts = Some(Receipts { states: states.collect(), obstacle: None });
-        Ok(Outcome { elapsed, receipts, ..Outcome::of(output, self.matrix.stall_limit) })
+        let outcome = Outcome::of(output, self.matrix.stall_limit);
+        Ok(Outcome { elapsed: Some(elapsed), receipts, ..outcome })
     }
 
     async fn spawn(&self, command: &Command) -> Result<Process> {

@@ -53,6 +53,17 @@ fn a_command_that_prints_no_sample_is_timed_as_a_whole() {
 }
 
 #[test]
+fn the_clock_stops_at_the_exit_though_a_child_holds_the_output_open() {
+    let desk = Desk::new();
+    desk.workload("sleep 600 &", "");
+    let start = std::time::Instant::now();
+    let run = desk.run("bench m.toml --rounds 1 --json").success();
+    // The child is given 2 s to finish its output. A slow machine only adds to this difference.
+    let untimed = start.elapsed().as_secs_f64() - run.column("min")[0].as_f64().unwrap();
+    assert!(untimed >= 2.0, "{untimed}");
+}
+
+#[test]
 fn a_faulty_command_fails_its_cell_and_the_line_is_named() {
     let line = |fields: &str| format!(r#"{SAMPLE}; echo '{{"test": "encode", {fields}}}'"#);
     let [stall, limit] =
