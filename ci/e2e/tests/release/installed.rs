@@ -117,7 +117,10 @@ fn a_program_beside_a_lone_kit_is_said_to_be_unchecked_and_a_link_there_fails() 
     let said = String::from_utf8_lossy(&passed.get_output().stdout);
     let (_, unchecked) = said.split_once("Not checked").unwrap();
     assert!(unchecked.contains("local/bin/shimyard, which install.sh did not"), "{said}");
-    refuses(&mut verify_at(&release, "local/bin/shimyard"), 2, "install.sh did not put there");
+    shell(&release, "ln -s local/bin bin");
+    for path in ["local/bin/shimyard", "bin/shimyard"] {
+        refuses(&mut verify_at(&release, path), 2, "install.sh did not put there");
+    }
 
     shell(&release, "ln -sf ../../linux local/bin/shimyard");
     differs(&release, "local", &["local/bin/shimyard does not lead to a program of this prefix"]);
@@ -159,9 +162,11 @@ fn the_programs_in_homebrews_prefix_must_lead_to_the_keg() {
 fn naming_the_program_checks_the_installers_whole_prefix() {
     let release = packed();
     shell(&release, &format!("{INSTALL}; {INSTALL} --kit-only; rm dist/*-evidence-* dist/*{MAC}*"));
-    shell(&release, "ln -s local/bin/shimyard alias; ln -s local/bin tools");
-    let names = ["local/bin/shimyard", "alias", "tools/shimyard"];
-    assert_eq!(archives(&release, names[0]), archives(&release, "local"));
+    shell(&release, "ln -s local/bin/shimyard alias; ln -s local/bin tools; ln -s local/bin bin");
+    let names = ["local/bin/shimyard", "alias", "tools/shimyard", "bin/shimyard"];
+    for path in [names[0], names[3]] {
+        assert_eq!(archives(&release, path), archives(&release, "local"));
+    }
 
     shell(&release, "echo >>local/lib/shimyard/kit/libshimyard.dylib");
     for path in names.into_iter().chain(["local/lib/shimyard/program/bin/shimyard"]) {

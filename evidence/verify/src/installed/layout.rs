@@ -103,7 +103,9 @@ impl Layout {
         path.symlink_metadata().with_context(|| format!("cannot read {}", path.display()))?;
         let next = |name: &PathBuf| Some(name.parent()?.join(name.read_link().ok()?));
         let (mut found, mut passed) = (None, Vec::new());
-        for name in successors(Some(std::path::absolute(path)?), next).take(MAX_LINKS) {
+        let names = successors(Some(std::path::absolute(path)?), next).take(MAX_LINKS);
+        // As written first, since `bin` can be a link out of a prefix, or into one.
+        for name in names.flat_map(|name| [Some(name.clone()), in_real_folder(&name)]).flatten() {
             let Some(prefix) = prefix_of(&name) else { continue };
             found = Self::of_prefix(&prefix)?;
             if found.is_some() {
@@ -236,13 +238,14 @@ impl Folder {
 
 /// The folder in whose `bin` one of our programs has that `name`.
 fn prefix_of(name: &Path) -> Option<PathBuf> {
-    let is_ours = |name: &PathBuf| {
-        name.ends_with(Asset::PROGRAM)
-            || [PROBE, LAUNCHER].iter().any(|tool| name.ends_with(Path::new("bin").join(tool)))
-    };
-    // As written first, since `bin` can itself be a link.
-    let resolved = name.parent()?.canonicalize().ok()?.join(name.file_name()?);
-    up(&[name.to_owned(), resolved].into_iter().find(is_ours)?, 2).canonicalize().ok()
+    let is_ours = name.ends_with(Asset::PROGRAM)
+        || [PROBE, LAUNCHER].iter().any(|tool| name.ends_with(Path::new("bin").join(tool)));
+    is_ours.then(|| up(name, 2))?.canonicalize().ok()
+}
+
+/// Resolves every link in `name` but the last.
+fn in_real_folder(name: &Path) -> Option<PathBuf> {
+    Some(name.parent()?.canonicalize().ok()?.join(name.file_name()?))
 }
 
 fn leads_to(link: &Path, target: &Path) -> bool {
